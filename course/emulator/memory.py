@@ -140,7 +140,8 @@ class Memory:
             addresses = (addresses & 0xFFFFFFFF) + NEAR_WINDOW
         for region, part, offsets in self._split(instruction, kind, space, addresses, size * count, lanes):
             aligned = offsets + region.address % SECTOR_BYTES if region.address % SECTOR_BYTES else offsets
-            count_access(self._run.counts[instruction], region.space, kind, aligned, size * count, part)
+            counts = self._run.counts[instruction]
+            count_access(counts, region.space, kind, aligned, size * count, part, instruction.may_pair)
             self._remember(instruction, kind, region)
             threads, positions = batch.threads(part), part.pick(offsets + self._starts[region])
             if kind != "load" and {"release", "acq_rel"} & set(instruction.modifiers):

@@ -13,7 +13,7 @@ IDLE = np.iinfo(np.int32).max
 
 
 def count_access(
-    counts: Counter[str], space: str, kind: str, offsets: Array, size: int, lanes: Lanes
+    counts: Counter[str], space: str, kind: str, offsets: Array, size: int, lanes: Lanes, may_pair: bool
 ) -> None:
     """`kind` is "load", "store" or "atomic". `offsets` count from a multiple of the sector size."""
     if space == "param":
@@ -26,7 +26,7 @@ def count_access(
         units, repeats = _by_warp(offsets, SECTOR_BYTES, lanes)
         counts[f"global_{kind}_sectors"] += int(np.count_nonzero(_distinct(units)[1])) * repeats
     elif space == "shared":
-        passes, fewest = _shared_passes(offsets, size, kind, lanes)
+        passes, fewest = _shared_passes(offsets, size, may_pair, lanes)
         counts[f"shared_{kind}_requests"] += lanes.warps
         counts[f"shared_{kind}_wavefronts"] += passes
         counts["bank_conflicts"] += passes - fewest
@@ -34,24 +34,24 @@ def count_access(
         counts["constant_requests" if space == "const" else "local_requests"] += lanes.warps
 
 
-def _shared_passes(offsets: Array, size: int, kind: str, lanes: Lanes) -> tuple[int, int]:
+def _shared_passes(offsets: Array, size: int, may_pair: bool, lanes: Lanes) -> tuple[int, int]:
     unit = max(size, BANK_BYTES)
     if len(offsets) > 1 or len(lanes.mask) > 1:
-        passes, fewest = wavefronts(_by_warp(offsets, unit, lanes)[0], size, kind)
+        passes, fewest = wavefronts(_by_warp(offsets, unit, lanes)[0], size, may_pair)
         return int(passes.sum()), int(fewest.sum())
     # Every block does the same, and a loop does it again with each lane moved on by the same distance.
     units, blocks = _by_warp(offsets - lanes.first(offsets) // unit * unit, unit, lanes)
-    in_a_block, fewest_in_a_block = _passes_of_a_pattern(units.tobytes(), size, kind)
+    in_a_block, fewest_in_a_block = _passes_of_a_pattern(units.tobytes(), size, may_pair)
     return in_a_block * blocks, fewest_in_a_block * blocks
 
 
 @lru_cache(maxsize=256)
-def _passes_of_a_pattern(units: bytes, size: int, kind: str) -> tuple[int, int]:
-    passes, fewest = wavefronts(np.frombuffer(units, np.int32).reshape(-1, 32), size, kind)
+def _passes_of_a_pattern(units: bytes, size: int, may_pair: bool) -> tuple[int, int]:
+    passes, fewest = wavefronts(np.frombuffer(units, np.int32).reshape(-1, 32), size, may_pair)
     return int(passes.sum()), int(fewest.sum())
 
 
-def wavefronts(units: Array, size: int, kind: str) -> tuple[Array, Array]:
+def wavefronts(units: Array, size: int, may_pair: bool) -> tuple[Array, Array]:
     """For each warp, the passes that it takes, and how many of those are not due to conflicts.
 
     `units` holds each lane's offset in units of the access's size, or of a word if that is more.
@@ -59,17 +59,17 @@ def wavefronts(units: Array, size: int, kind: str) -> tuple[Array, Array]:
     """
     groups = max(size // BANK_BYTES, 1)
     passes, fewest = _passes(units, groups, BANKS // groups)
-    if groups == 1 or kind == "store":
+    if groups == 1 or not may_pair:
         return passes, fewest
     paired = _in_pairs(units)
     paired_passes, paired_fewest = _passes(units, groups // 2, BANKS // groups)
     return np.where(paired, paired_passes, passes), np.where(paired, paired_fewest, fewest)
 
 
-def served_together(units: Array, size: int, kind: str) -> int:
+def served_together(units: Array, size: int, may_pair: bool) -> int:
     """How many neighbouring lanes of one warp can share a pass. `units` is a row as `wavefronts` takes it."""
     groups = max(size // BANK_BYTES, 1)
-    return 32 // groups * (2 if groups > 1 and kind != "store" and _in_pairs(units[None])[0] else 1)
+    return 32 // groups * (2 if groups > 1 and may_pair and _in_pairs(units[None])[0] else 1)
 
 
 def _in_pairs(units: Array) -> Array:

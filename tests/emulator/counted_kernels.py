@@ -173,6 +173,53 @@ PATTERNS = {
 ELEMENTS = {"unsigned char": 1, "short": 2, "int": 4, "int2": 8, "int4": 16}
 
 
+# The same for the instructions of chapter 14. `index` chooses a lane's row, or where its copy lands.
+TILED = """
+.version 7.5
+.target sm_80
+.address_size 64
+.visible .entry tiled(.param .u64 a_param, .param .u64 index_param, .param .u64 out_param)
+{
+    .shared .align 128 .b32 tile[1024];
+    .reg .b32 %d<4>, %lane, %index, %own, %chosen;
+    .reg .u64 %a, %at, %out;
+    .reg .pred %busy;
+    ld.param.u64 %a, [a_param];
+    ld.param.u64 %at, [index_param];
+    ld.param.u64 %out, [out_param];
+    mov.u32 %lane, %tid.x;
+    mad.wide.u32 %at, %lane, 4, %at;
+    mad.wide.u32 %out, %lane, 16, %out;
+    ld.global.b32 %index, [%at];
+    mov.u32 %own, tile;
+    mov.u32 %chosen, tile;
+    mad.lo.u32 %own, %lane, 16, %own;
+    mov.b32 %d0, 0; mov.b32 %d1, 0; mov.b32 %d2, 0; mov.b32 %d3, 0;
+    FILL
+    bar.sync 0;
+    BODY
+    st.global.v4.b32 [%out], {%d0, %d1, %d2, %d3};
+    ret;
+}
+""".replace(
+    "FILL",
+    "\n".join(f"st.shared.v4.b32 [%own + {512 * k}], {{%lane, %lane, %index, %lane}};" for k in range(8)),
+)
+LDMATRIX = """
+    mad.lo.u32 %chosen, %index, 16, %chosen;
+    ldmatrix.sync.aligned.m8n8.{shape}.shared.b16 {{{targets}}}, [%chosen];
+"""
+COPY = """
+    setp.ge.s32 %busy, %index, 0;
+    mad.wide.u32 %a, %lane, {size}, %a;
+    mad.lo.u32 %chosen, %index, {size}, %chosen;
+    @%busy cp.async.ca.shared.global [%chosen], [%a], {size};
+    cp.async.wait_all;
+    bar.sync 0;
+    ld.shared.v4.b32 {{%d0, %d1, %d2, %d3}}, [%own];
+"""
+
+
 def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 
@@ -230,4 +277,24 @@ def jobs():
                 index,
                 ones(length, dtype=dtype),
             )
-    return found
+    return found | dict(ldmatrix_jobs()) | dict(copy_jobs())
+
+
+def tiled_job(body, index):
+    kernel = course.ptx(TILED.replace("BODY", body))
+    return kernel[1, 32], ones(1024, dtype="i4"), index.astype(np.int32), ones(128, dtype="i4")
+
+
+def ldmatrix_jobs():
+    for shape, count in {"x1": 1, "x2": 2, "x4": 4, "x4.trans": 4}.items():
+        body = LDMATRIX.format(shape=shape, targets=", ".join(f"%d{k}" for k in range(count)))
+        for name, index in PATTERNS.items():
+            if index.min() >= 0:  # no lane may be idle
+                yield f"ldmatrix.{shape}: {name}", tiled_job(body, index)
+
+
+def copy_jobs():
+    for size in (4, 8, 16):
+        for name, index in PATTERNS.items():
+            if len(set(busy := index[index >= 0])) == len(busy):  # two copies to one cell would race
+                yield f"cp.async of {size} bytes: {name}", tiled_job(COPY.format(size=size), index)

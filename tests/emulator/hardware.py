@@ -33,6 +33,8 @@ METRICS = {
     "shared_load_wavefronts": "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
     "shared_store_wavefronts": "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
 }
+# Nsight Compute counts the passes of `cp.async` apart. The emulator counts them with the shared stores.
+COPY_PASSES = "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ldgsts.sum"
 
 
 def on_emulator(launcher, *arguments):
@@ -81,14 +83,16 @@ def profile():
         "--csv",
         "--print-units=base",
         "--clock-control=none",
-        f"--metrics={','.join(METRICS.values())}",
+        f"--metrics={','.join([*METRICS.values(), COPY_PASSES])}",
     ]
     command += [sys.executable, __file__, "--launch"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     rows = csv.DictReader(line for line in lines if line.startswith('"'))
     values = {(int(row["ID"]), row["Metric Name"]): int(row["Metric Value"].replace(",", "")) for row in rows}
     names = list(counted_kernels.jobs())
-    assert len(values) == len(names) * len(METRICS), "something else ran on the GPU"
+    assert len(values) == len(names) * (len(METRICS) + 1), "something else ran on the GPU"
+    for number in range(len(names)):
+        values[number, METRICS["shared_store_wavefronts"]] += values[number, COPY_PASSES]
     return {
         name: [values[number, metric] for metric in METRICS.values()] for number, name in enumerate(names)
     }

@@ -70,6 +70,28 @@ def test_a_broadcast_and_a_wide_access_are_no_conflicts():
     assert len(wide.corners("ws-used")) == 128
 
 
+@pytest.mark.parametrize(
+    ("load", "passes"), [("ld.shared.v4.b32", 2), ("ldmatrix.sync.aligned.m8n8.x4.shared.b16", 4)]
+)
+def test_lanes_that_agree_in_pairs_save_passes_except_in_ldmatrix(load, passes):
+    kernel = course.ptx(f""".version 7.5
+        .target sm_75
+        .address_size 64
+        .visible .entry paired(.param .u64 out) {{
+            .shared .align 128 .b32 tile[64];
+            .reg .b32 %d<4>, %pair, %row;
+            mov.u32 %pair, %tid.x;
+            shr.u32 %pair, %pair, 1;
+            mov.u32 %row, tile;
+            mad.lo.u32 %row, %pair, 16, %row;
+            {load} {{%d0, %d1, %d2, %d3}}, [%row];
+            ret;
+        }}""")
+    picture = opened(show_banks(kernel[1, 32], ones(1)))
+    assert f"That takes {passes} passes. No conflict" in picture.reading
+    assert len({y for _, y in picture.corners("ws-broadcast")}) == passes
+
+
 @pytest.mark.parametrize("name", ["transpose", "stencil", "tree_sum", "reverse", "swap"])
 def test_all_frames_add_up_to_the_launchs_counters(name):
     counts = course.count(*CALLS[name])

@@ -88,6 +88,11 @@ class Instruction:
         return self.is_atomic or not {"volatile", "relaxed", "acquire", "release"}.isdisjoint(self.modifiers)
 
     @cached_property
+    def may_pair(self) -> bool:
+        """Whether lanes that agree in pairs take fewer passes over the banks. In `ldmatrix` they do not."""
+        return self.name == "ld"
+
+    @cached_property
     def is_warp_operation(self) -> bool:
         return self.name in WARP_OPERATIONS or self.opcode == "bar.warp.sync"
 

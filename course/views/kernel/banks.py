@@ -51,15 +51,16 @@ def draw_banks(subject: Subject) -> Page:
 
 def _draw_request(request: Request) -> Drawn:
     strays = request.strays()
-    drawn = _draw_pattern(request.pattern(BANKS * BANK_BYTES)[0], request.size, request.kind, strays)
+    addresses = request.pattern(BANKS * BANK_BYTES)[0]
+    drawn = _draw_pattern(addresses, request.size, request.kind, request.may_pair, strays)
     return drawn._replace(
         reading=request.reading(drawn.reading, strays), waste=inf if strays else drawn.waste
     )
 
 
-def words_of(addresses: Addresses, size: int, kind: str) -> list[Word]:
+def words_of(addresses: Addresses, size: int, may_pair: bool) -> list[Word]:
     units = np.array([IDLE if address is None else address // max(size, BANK_BYTES) for address in addresses])
-    together = served_together(units, size, kind)
+    together = served_together(units, size, may_pair)
     words: list[Word] = []
     for first_lane in range(0, WARP_SIZE, together):
         wanted = defaultdict(list)
@@ -77,8 +78,11 @@ def words_of(addresses: Addresses, size: int, kind: str) -> list[Word]:
 
 
 @lru_cache(maxsize=512)
-def _draw_pattern(addresses: Addresses, size: int, kind: str, strays: tuple[int, ...]) -> Drawn:
-    counts, words = counters_of("shared", kind, addresses, size), words_of(addresses, size, kind)
+def _draw_pattern(
+    addresses: Addresses, size: int, kind: str, may_pair: bool, strays: tuple[int, ...]
+) -> Drawn:
+    counts = counters_of("shared", kind, addresses, size, may_pair)
+    words = words_of(addresses, size, may_pair)
     passes, conflicts = counts[f"shared_{kind}_wavefronts"], counts["bank_conflicts"]
     cost = tag("b", "", plural(passes, "pass", "es"))
     if conflicts:

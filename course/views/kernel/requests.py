@@ -28,6 +28,7 @@ class Request(NamedTuple):
     region: Region
     size: int
     offsets: Addresses
+    may_pair: bool
 
     def pattern(self, period: int) -> tuple[Addresses, int]:
         """The addresses, moved down by whole periods so that requests alike are drawn once; and the move."""
@@ -75,12 +76,14 @@ class Drawn(NamedTuple):
     waste: float  # the cost as a multiple of the least that would do; infinite for a mistake
 
 
-def counters_of(space: str, kind: str, addresses: Addresses, size: int) -> Counter[str]:
+def counters_of(
+    space: str, kind: str, addresses: Addresses, size: int, may_pair: bool = False
+) -> Counter[str]:
     """What the emulator counts for one request."""
     counts: Counter[str] = Counter()
     mask = np.array([[address is not None for address in addresses]])
     offsets = np.array([[address or 0 for address in addresses]])
-    count_access(counts, space, kind, offsets, size, Lanes(mask, (1, WARP_SIZE)))
+    count_access(counts, space, kind, offsets, size, Lanes(mask, (1, WARP_SIZE)), may_pair)
     return counts
 
 
@@ -113,7 +116,9 @@ def _request(subject: Subject, step: Step, block: int, warp: int) -> Request:
     mask, offsets = (subject.lanes(values, block, warp).tolist() for values in (step.mask, step.offsets))
     if not all(mask):
         offsets = [offset if active else None for active, offset in zip(mask, offsets, strict=True)]
-    return Request(step.kind, step.touch.region, step.touch.size, tuple(offsets))
+    return Request(
+        step.kind, step.touch.region, step.touch.size, tuple(offsets), step.event.instruction.may_pair
+    )
 
 
 def stray_key(subject: Subject) -> dict[str, str]:
